@@ -79,6 +79,16 @@ def test_a_large_but_unsteady_delay_in_a_short_record_is_not_balanced():
     assert named(found) == ("unknown", None)
 
 
+def test_a_rank_that_is_last_in_every_step_is_named_however_uneven_its_delay():
+    delays = (0.01, 0.01, 0.01, 0.012, 0.04, 0.01, 0.035, 0.01, 0.03, 0.01)
+
+    def found(**options):
+        return named(verdict(steps=10, delay=lambda r, step: delays[step] * (r == 1), **options))
+
+    assert found() == ("rank", (1,))
+    assert found(ranks=2) == ("unknown", None)  # A coin might have chosen it.
+
+
 def test_a_checkpoint_is_left_out_among_frequent_pauses():
     def delay(rank, step):
         return 9 * ((rank, step) == (0, 31)) + 0.1 * (rank == 2 and step % 4 == 0)
@@ -131,6 +141,14 @@ def test_what_cannot_be_told_is_unknown_and_says_what_to_record(options, advice)
     found = verdict(delay=late(2, by=0.05), **options)
     assert (*named(found), found.culprit_hosts, found.exit_code) == ("unknown", None, None, 3)
     assert advice in found.advice[0]
+
+
+def test_a_cpu_that_is_late_while_the_gpus_are_idle_is_named_in_a_job_of_one_group():
+    options = {"timing": False, "run_ahead": 0.6, "syncs": True, "work": 0.7}
+    assert named(verdict(layout="buckets", delay=late(2, by=0.3), **options)) == ("rank", (2,))
+    # One slow GPU would make both CPUs of its pair late.
+    pair = verdict(layout="pairs_last", delay=late(2, 3, by=0.3), **options)
+    assert named(pair) == ("unknown", None)
 
 
 def test_a_rank_that_never_waits_is_named_though_another_is_missing():

@@ -22,6 +22,10 @@ def capture(name):
     [
         # Equal layers, whose reductions only the forward pass parts into steps.
         ("fsdp2-dumps", "rank", (1,), 210),
+        # Slow loaders without durations, and CPUs that run far ahead within each step.
+        ("fsdp2-ahead-dumps", "rank", (2, 3), 334),
+        # A pipeline that reduces nothing, whose last stage grows heavy half-way.
+        ("pipeline-alone-dumps", "stage", (3,), 150),
         ("tensor-dumps", "rank", (4,), 455),
         # Garbage collections, for which the rank's partner waits across the edge of a step.
         ("tensor-gloo-dumps", "rank", (1,), 286),
@@ -61,6 +65,19 @@ def records(name):
 def test_a_traced_pipeline_has_its_peers():
     peers = {each.rank: each.calls.peers for each in records("pipeline-traces")}
     assert [peers[rank] for rank in (0, 1, 4, 6)] == [{1}, {0, 2}, {5}, {5, 7}]
+
+
+def test_a_pipeline_whose_schedule_is_broken_accuses_no_innocent_stage():
+    """Its stages then take micro-batches for steps, each in its own way."""
+
+    def with_one_odd_call(record):
+        calls, middle = record.calls, len(record.calls.kind) // 2
+        kinds = [*calls.kinds, calls.kinds[calls.kind[middle]]._replace(flat=True)]
+        calls.kind[middle] = len(calls.kinds)
+        return replace(record, calls=replace(calls, kinds=kinds))
+
+    found = judge([with_one_odd_call(each) for each in records("pipeline-alone-dumps")])
+    assert set(found.culprit_ranks or ()) <= {3}, found.summary
 
 
 def test_no_clock_makes_a_healthy_pipeline_accuse_anyone():

@@ -25,6 +25,8 @@ class SimulatedJob:
     #: The most by which a rank's clock is off, and how far the GPU is behind the CPU.
     skew: float = 0.0
     run_ahead: float = 0.0
+    #: Whether the CPU waits for its GPU after each step, so that the first call finds it idle.
+    syncs: bool = False
     seed: int = 0
     calls: dict = field(default_factory=dict)
 
@@ -85,6 +87,13 @@ class SimulatedJob:
         for column in (0, 1):
             self._reduce(self._everyone[column::2], 50_000)
 
+    def _pairs_last(self):
+        """A step begins with a call of all ranks, and ends with one of each pair."""
+        self._compute(self._everyone)
+        self._reduce(self._everyone, 50_000)
+        for first in self._everyone[::2]:
+            self._reduce((first, first + 1), 4096)
+
     def _pipeline(self):
         """Two stages: the even ranks, then the odd ones."""
         for first in self._everyone[::2]:
@@ -98,10 +107,12 @@ class SimulatedJob:
 
     def dump(self, rank):
         entries, counts, offset = [], {}, self._offsets[rank]
-        for group, name, size, begin, end, _ in self.calls[rank]:
+        previous = None
+        for group, name, size, begin, end, step in self.calls[rank]:
+            backlog, previous = self.run_ahead * (step == previous or not self.syncs), step
             transfer, nccl = name != "all_reduce", self.backend == "nccl"
             counts[group, transfer] = counts.get((group, transfer), 0) + 1
-            noticed = end + self.run_ahead + (self._phases[rank] - end) % POLL + offset
+            noticed = end + backlog + (self._phases[rank] - end) % POLL + offset
             entry = {
                 "record_id": len(entries),
                 "pg_id": int(self._groups[group]),

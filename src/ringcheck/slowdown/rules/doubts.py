@@ -35,7 +35,7 @@ def beyond_doubt(job: JobCalls, whole: StepWaits, waits: StepWaits, lost: LostTi
     if math.isinf(waits.clock_error):
         delays = lost_time(whole).delays
         return [row for row in late if _lengthens_steps(delays[row], whole)]
-    error = _delay_error(job, waits) + _run_ahead(job, waits)
+    error = _delay_error(job, waits) + _hidden_by_backlog(job, waits, late)
     return [row for row in late if lost.steady[row] > error + RANK_SHARE * waits.step / 2]
 
 
@@ -114,7 +114,7 @@ def _may_be_late(lost: LostTime, error: float, step: float) -> bool:
 
 def _check_unseen_transfers(job: JobCalls, pattern: Pattern, rows: Sequence[int]) -> None:
     """Gloo's recorder leaves out sends and receives, so a pipeline's victims seem not to wait."""
-    if job.backend != "gloo" or all(len(calls) == len(job.ranks) for calls in job.collectives):
+    if job.backend != "gloo" or _is_one_group(job):
         return
     linked = {0}
     for _ in job.collectives:
@@ -129,6 +129,24 @@ def _run_ahead(job: JobCalls, waits: StepWaits) -> float:
     known = waits.moving[np.isfinite(waits.moving)]
     backlog = float(np.median(known)) if known.size and job.backend == "nccl" else 0.0
     return backlog - POLL / 2 if backlog > RUN_AHEAD else 0.0
+
+
+def _hidden_by_backlog(job: JobCalls, waits: StepWaits, late: Sequence[int]) -> float:
+    """How much of a CPU's delay the GPUs may have spent on queued work.
+
+    A CPU that waits for its GPU in each step starts the next with an empty queue, however far it
+    then runs ahead. With several groups it may have waited for a slow partner's GPU, though.
+    """
+    ahead = _run_ahead(job, waits)
+    backlog = np.delete(waits.backlog, late, axis=0)
+    known = backlog[np.isfinite(backlog)]
+    if not known.size or job.is_transfer.any() or not _is_one_group(job):
+        return ahead
+    return min(ahead, max(0.0, float(np.median(known)) - POLL / 2))
+
+
+def _is_one_group(job: JobCalls) -> bool:
+    return all(len(calls) == len(job.ranks) for calls in job.collectives)
 
 
 def _lengthens_steps(delay: np.ndarray, waits: StepWaits) -> bool:

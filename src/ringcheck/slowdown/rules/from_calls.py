@@ -11,7 +11,7 @@ from ringcheck.core.enums import Confidence
 from ringcheck.slowdown.records import NoAnswerError, RankRecord
 from ringcheck.slowdown.result import DelayHistory, Onset, Pattern, RankTiming, StragglerResult
 from ringcheck.slowdown.rules import advice, doubts, wording
-from ringcheck.slowdown.rules.calls import JobCalls
+from ringcheck.slowdown.rules.calls import JobCalls, Times
 from ringcheck.slowdown.rules.history import PaceChange, pace_change, steady_steps
 from ringcheck.slowdown.rules.patterns import (
     RANK_SHARE,
@@ -46,15 +46,23 @@ def steady_waits(records: Sequence[RankRecord]) -> tuple[JobCalls, StepWaits]:
 
 
 def _slowdown(waits: StepWaits) -> PaceChange | None:
-    """Where the steps grew longer, or else where the delay of a rank that is late began."""
+    """Where the steps grew longer, or else where the delay of a late rank or stage began."""
     change = pace_change(waits.pace)
-    if not change and (lost := lost_time(waits)).late.size:
-        delay = lost.delays[lost.late].max(axis=0).clip(0)
-        if began := pace_change(waits.step + delay):
-            before, after = np.split(waits.pace, [began.step])
-            grew = delay[began.step :].mean() > 3 * delay[: began.step].mean()
-            change = PaceChange(began.step, before.mean(), after.mean()) if grew else None
+    if not change and (began := pace_change(waits.step + (delay := _culprits_delay(waits)))):
+        before, after = np.split(waits.pace, [began.step])
+        grew = delay[began.step :].mean() > 3 * delay[: began.step].mean()
+        change = PaceChange(began.step, before.mean(), after.mean()) if grew else None
     return change if change and change.after > change.before else None
+
+
+def _culprits_delay(waits: StepWaits) -> Times:
+    """In each step: that of the late ranks, or else of the heaviest stage, or else zero."""
+    lost, delay = lost_time(waits), np.zeros(waits.steps)
+    if lost.late.size:
+        delay = lost.delays[lost.late].max(axis=0)
+    elif lost.to_stage >= STAGE_SHARE * waits.step / 2:
+        delay = waits.waiting.mean(axis=0) - waits.waiting[lost.heavy].mean(axis=0)
+    return delay.clip(0)
 
 
 class CallVerdict:

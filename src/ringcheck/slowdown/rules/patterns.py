@@ -15,7 +15,8 @@ from ringcheck.slowdown.rules.calls import Flags, Indices, Times
 from ringcheck.slowdown.rules.history import runs
 from ringcheck.slowdown.rules.waits import StepWaits
 
-#: The least share of a step that each pattern must cost to be reported.
+#: The least share of a step that each pattern must cost to be reported. The first stage of an
+#: evenly split pipeline can seem 10% heavy.
 RANK_SHARE, STAGE_SHARE, ROTATING_SHARE = 0.05, 0.12, 0.10
 #: Members leave a long collective up to this far apart, and in the same order each time.
 _LEAVING = 8e3
@@ -54,7 +55,10 @@ def lost_time(waits: StepWaits, rank_share: float = RANK_SHARE) -> LostTime:
     moving = waits.moving[np.isfinite(waits.moving)]
     leaving = min(_LEAVING, float(np.median(moving)) / 3) if moving.size else 0.0
     least = max(rank_share * waits.step, leaving)
-    late = (steady >= least) & (_consistent(against) | _recurrent(delays, pace))
+    no_accident = _consistent(against) | _recurrent(delays, pace)
+    for rows in stages:
+        no_accident[rows] |= _always_last(delays[rows], least)
+    late = (steady >= least) & no_accident
     for rows in (rows for rows in stages if len(rows) == 2):
         late[rows] &= not _take_turns(work[rows[0]] - work[rows[1]])
     late &= steady >= steady[late].max(initial=0) / 2
@@ -94,6 +98,13 @@ def _consistent(against: Times) -> Flags:
     needed = math.sqrt(2 * math.log(200 * ranks)) * (1 + 4 / (steps - 1))
     error = tamed.std(axis=1, ddof=1) / math.sqrt(steps)
     return tamed.mean(axis=1) > needed * error  # type: ignore[no-any-return]
+
+
+def _always_last(delays: Times, least: float) -> Flags:
+    """A sign test among a stage's ranks, for a few steps that are too uneven for a t-test."""
+    ranks, steps = delays.shape
+    last: Flags = ((delays >= least) & (delays == delays.max(axis=0))).all(axis=1)
+    return last if (steps - 1) * math.log(ranks) >= math.log(1000) else np.zeros(ranks, bool)
 
 
 def _take_turns(lead: Times) -> bool:

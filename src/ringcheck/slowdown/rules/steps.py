@@ -5,7 +5,8 @@ that recurs at regular places, or failing that the rarest regular call. A step h
 if a long gap between them keeps coming back: of other calls, as FSDP's forward pass is between the
 reductions of equal layers, or of time, as in 2, 60, 2, 60 ms with two equal gradient buckets. A
 step begins after its longest pause, where the optimizer and the data loader run. A pipeline pauses
-anywhere, and its step begins after the marker.
+anywhere, and its step begins after the marker. One that reduces nothing large is marked by a send
+or a receive, and its step is one run of its schedule.
 """
 
 from collections import defaultdict
@@ -99,6 +100,8 @@ def _preference(label: CallLabel, calls: Indices, span: slice) -> tuple[bool, bo
 def markers_a_step(job: JobCalls, markers: Indices) -> int:
     """`markers` has a row for each of some ranks that do the same work."""
     row = int(job.row[markers[0, 0]])
+    if job.is_transfer[markers[0, 0]] and (period := _markers_a_schedule(job, row, markers[0])) > 1:
+        return period
     log, first = job.logs[row], job.spans[row].start
     is_bulk = np.array([k.is_transfer or not 0 < k.size < LARGE for k in log.kinds])[log.kind]
     if cycle := _cycle(np.diff(np.cumsum(is_bulk)[markers[0] - first]).astype(float)):
@@ -107,6 +110,18 @@ def markers_a_step(job: JobCalls, markers: Indices) -> int:
     if not (cycle := _cycle(np.diff(job.issued[markers]).min(axis=0))):
         return 1
     return 1 if _is_even_on_gpu(job, markers, cycle) else cycle.period
+
+
+def _markers_a_schedule(job: JobCalls, row: int, markers: Indices) -> int:
+    """A pipeline's sends and receives repeat exactly, once it has started. 0 if they do not."""
+    span = job.spans[row]
+    transfers = np.flatnonzero(job.is_transfer[span])
+    kinds = np.asarray(job.logs[row].kind)[transfers[len(transfers) // 4 :]]
+    for period in range(1, len(kinds) // 3 + 1):
+        if np.array_equal(kinds[period:], kinds[:-period]):
+            places = np.searchsorted(transfers, markers - span.start)
+            return int((places > places[-1] - period).sum())
+    return 0
 
 
 def _cycle(gaps: Times) -> _GapCycle | None:

@@ -24,6 +24,8 @@ from ringcheck.slowdown.rules.steps import LARGE, step_starts
 
 #: A wait travels one group or one pipeline stage further in each round of the replay.
 _MAX_ROUNDS = 32
+#: A call shows a step's whole lag if it has this share of the longest.
+_WHOLE_LAG = 0.75
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class StepWaits:
     moving: Times
     #: A recorder does not show which calls block. This is `waiting` if all of them do.
     waiting_if_blocking: Times
+    #: With enqueue times alone: the least `moving` among the calls that show the rank's whole lag.
+    backlog: Times
     #: How far a steady delay may be off; infinite if the clocks could not be compared.
     clock_error: float = 0.0
 
@@ -62,7 +66,7 @@ class StepWaits:
         return replace(self, waiting=self.waiting_if_blocking)
 
     def only(self, steps: Indices | slice) -> "StepWaits":
-        names = ("first_call", "length", "waiting", "moving", "waiting_if_blocking")
+        names = ("first_call", "length", "waiting", "moving", "waiting_if_blocking", "backlog")
         return replace(self, **{name: getattr(self, name)[:, steps] for name in names})
 
 
@@ -78,7 +82,7 @@ def step_waits(job: JobCalls, hosts: Sequence[str | None]) -> StepWaits:
     def by_step(values: Times, how: np.ufunc = np.add) -> Times:
         return how.reduceat(values, edges.ravel()).reshape(edges.shape)[:, :-1]
 
-    error = 0.0
+    error, backlog = 0.0, np.full(edges[:, 1:].shape, np.nan)
     if job.traced:
         # Calls overlap in other ways on each rank, so only the sums compare.
         exposed = np.concatenate([log.exposed or log.duration for log in job.logs])
@@ -100,10 +104,20 @@ def step_waits(job: JobCalls, hosts: Sequence[str | None]) -> StepWaits:
         # A CPU that does not block carries one lag through many collectives, so it counts once.
         waiting = by_step(waits * job.is_transfer) + by_step(lags, np.maximum)
         blocking, moving = by_step(waits), by_step(moves, np.fmax)
-    length = _step_lengths(job, edges).clip(1)
-    found = StepWaits(job.stage, edges[:, :-1], length, waiting, moving, blocking, error)
+        shows_lag = lags >= _WHOLE_LAG * _most_of_step(lags, edges)
+        backlog = by_step(np.where(shows_lag, moves, np.nan), np.fmin)
+    length = np.empty(waiting.shape)
+    for rows in stages:
+        length[rows] = _step_lengths(job, edges[rows]).clip(1)
+    found = StepWaits(job.stage, edges[:, :-1], length, waiting, moving, blocking, backlog, error)
     whole = np.flatnonzero(~by_step(_unmatched(job)).any(axis=0))
     return _on_one_scale(found, stages).only(whole)
+
+
+def _most_of_step(values: Times, edges: Indices) -> Times:
+    """For each call, the largest value in its step."""
+    starts = np.unique(np.append(0, edges))
+    return np.repeat(np.maximum.reduceat(values, starts), np.diff(starts, append=len(values)))
 
 
 def _step_lengths(job: JobCalls, edges: Indices) -> Times:

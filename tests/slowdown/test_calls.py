@@ -67,6 +67,18 @@ def test_two_ranks_that_take_turns_by_chance_are_not_accused():
     assert named(verdict(ranks=2, steps=12, delay=unlucky)) == ("rotating", ())
 
 
+def test_one_of_two_ranks_that_keeps_pausing_is_named():
+    collects = late(0, by=0.2, when=lambda step: step % 3 == 0)
+    assert named(verdict(ranks=2, steps=22, delay=collects)) == ("rank", (0,))
+
+
+def test_a_later_stage_is_too_heavy_sooner_than_the_first():
+    def found(*ranks):
+        return named(verdict(layout="pipeline", delay=late(*ranks, by=0.022)))
+
+    assert [found(1, 3), found(0, 2)] == [("stage", (1, 3)), ("balanced", ())]
+
+
 def test_a_few_delays_of_one_rank_neither_rotate_nor_accuse_it():
     found = verdict(ranks=2, steps=14, delay=late(1, by=0.3, when={5, 8, 11}.__contains__))
     assert named(found) == ("unknown", None)
@@ -146,6 +158,7 @@ def test_what_cannot_be_told_is_unknown_and_says_what_to_record(options, advice)
 def test_a_cpu_that_is_late_while_the_gpus_are_idle_is_named_in_a_job_of_one_group():
     options = {"timing": False, "run_ahead": 0.6, "syncs": True, "work": 0.7}
     assert named(verdict(layout="buckets", delay=late(2, by=0.3), **options)) == ("rank", (2,))
+    assert named(verdict(layout="buckets", delay=rotating(4, 0.3), **options)) == ("rotating", ())
     # One slow GPU would make both CPUs of its pair late.
     pair = verdict(layout="pairs_last", delay=late(2, 3, by=0.3), **options)
     assert named(pair) == ("unknown", None)

@@ -1,4 +1,4 @@
-"""Real jobs of `benchmarks/slow_job.py`, 40 steps each. Those on NCCL shared one H100."""
+"""Real jobs of `benchmarks/slow_job.py`, up to 40 steps each. Those on NCCL shared one GPU."""
 
 import random
 from array import array
@@ -48,6 +48,11 @@ def test_the_pattern_and_the_step(name, pattern, ranks, step_ms):
     found = ringcheck.stragglers(capture(name))
     assert (found.pattern, found.culprit_ranks) == (pattern, ranks)
     assert found.step_us == pytest.approx(step_ms * 1e3, rel=0.08)
+
+
+def test_ranks_that_leave_each_collective_far_apart_are_not_late():
+    """A healthy job, on a GPU that it shared with three others."""
+    assert ringcheck.stragglers(capture("ddp-crowded-dumps"), same_clock=True).pattern == "balanced"
 
 
 def test_a_delay_is_dated_even_where_noise_hides_the_change_of_pace():

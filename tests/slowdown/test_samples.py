@@ -72,9 +72,18 @@ def test_a_checkpoint_accuses_nobody():
     assert judge(records(step)).pattern == "balanced"
 
 
-def test_a_late_rank_that_seldom_waits_is_not_taken_to_pause():
+def test_a_start_up_that_passes_for_a_pause_on_all_ranks_but_one_accuses_nobody():
     def step(rank, number):
-        waits = rank != 1 or number in (0, 1, 2, 3, 20, 37, 38, 39)
+        long_wait = rank == 2 and number in (20, 40)
+        return [SAVE] * 300 * (number == 0) + [WORK] * 4 + [WAIT] * (150 if long_wait else 12)
+
+    assert judge(records(step, steps=60)).pattern == "balanced"
+
+
+@pytest.mark.parametrize("waited", [(0, 1, 2, 3, 20, 37, 38, 39), (0, 1)])
+def test_a_late_rank_that_seldom_waits_is_not_taken_to_pause(waited):
+    def step(rank, number):
+        waits = rank != 1 or number in waited
         return [WORK] * 4 + [LOAD if rank == 1 else WAIT] * 5 + [WAIT] * 5 * waits
 
     found = judge(records(step, ranks=2, steps=40))

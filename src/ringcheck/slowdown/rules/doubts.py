@@ -55,7 +55,9 @@ def check(
     if job.timed:
         return
     step = waits.step
-    if pattern is not Pattern.RANK and (ahead := _run_ahead(job, waits)):
+    rotation = lost.to_rotation - _hidden_by_backlog(job, waits, ())
+    shown = pattern is Pattern.ROTATING and rotation >= ROTATING_SHARE * step
+    if pattern is not Pattern.RANK and not shown and (ahead := _run_ahead(job, waits)):
         why = f"The CPUs run {wording.duration(ahead)} ahead of the GPUs, which hides who is late."
         raise NoAnswerError(why, advice.ENABLE_TIMING)
     if pattern is Pattern.NETWORK and job.backend == "nccl":
@@ -138,7 +140,7 @@ def _hidden_by_backlog(job: JobCalls, waits: StepWaits, late: Sequence[int]) -> 
     then runs ahead. With several groups it may have waited for a slow partner's GPU, though.
     """
     ahead = _run_ahead(job, waits)
-    backlog = np.delete(waits.backlog, late, axis=0)
+    backlog = np.delete(waits.backlog, list(late), axis=0)
     known = backlog[np.isfinite(backlog)]
     if not known.size or job.is_transfer.any() or not _is_one_group(job):
         return ahead

@@ -60,7 +60,7 @@ def _culprits_delay(waits: StepWaits) -> Times:
     lost, delay = lost_time(waits), np.zeros(waits.steps)
     if lost.late.size:
         delay = lost.delays[lost.late].max(axis=0)
-    elif lost.to_stage >= STAGE_SHARE * waits.step / 2:
+    elif lost.to_stage >= STAGE_SHARE * waits.step:
         delay = waits.waiting.mean(axis=0) - waits.waiting[lost.heavy].mean(axis=0)
     return delay.clip(0)
 
@@ -129,7 +129,7 @@ class CallVerdict:
         lost = self._lost
         late = doubts.beyond_doubt(self._job, self._all, self._waits, lost)
         losses = [
-            (lost.to_stage * (lost.to_stage >= STAGE_SHARE * self._step), Pattern.STAGE),
+            (lost.to_stage * lost.is_too_heavy, Pattern.STAGE),
             (
                 lost.to_rotation * (lost.to_rotation >= ROTATING_SHARE * self._step),
                 Pattern.ROTATING,
@@ -185,7 +185,8 @@ class CallVerdict:
 
     def _other_losses(self, pattern: Pattern) -> list[str]:
         lost, notes = self._lost, []
-        if pattern is not Pattern.STAGE and (share := lost.to_stage / self._step) >= STAGE_SHARE:
+        if pattern is not Pattern.STAGE and lost.is_too_heavy:
+            share = lost.to_stage / self._step
             ranks = phrases.ranks(self._job.ranks[row] for row in lost.heavy)
             notes.append(
                 f"The pipeline stage of {ranks} is also too heavy, by {share:.0%} of a step."

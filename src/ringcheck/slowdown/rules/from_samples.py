@@ -41,8 +41,11 @@ Stretches = Sequence[Sequence[int]]
 class SampleShares:
     """One rank's samples as shares of its time, without a checkpoint or an evaluation."""
 
-    def __init__(self, samples: StackSamples, waits: Sequence[bool], stretches: Stretches) -> None:
-        """`waits` says of each stack whether it waits."""
+    def __init__(
+        self, samples: StackSamples, waits: Sequence[bool], stretches: Stretches, max_pause: float
+    ) -> None:
+        """`waits` says of each stack whether it waits. `max_pause` is a number of samples."""
+        self._waits, self._stretches, self._max_pause = waits, stretches, max_pause
         counts = Counter(number for each in stretches for number in each)
         self.samples, self.count = samples, counts.total()
         self.times_waited = sum(waits[each[0]] for each in stretches)
@@ -56,6 +59,13 @@ class SampleShares:
             for place in () if waits[number] else _places(stack):
                 self.at[place] += count / self.count  # type: ignore[assignment]
                 self.stack_at.setdefault(place, stack)
+
+    def without_longest_work(self) -> "SampleShares":
+        """Unless that stretch is too long to be a pause."""
+        work = (each for each in self._stretches if not self._waits[each[0]])
+        longest = max((each for each in work if len(each) <= self._max_pause), key=len, default=())
+        rest = [each for each in self._stretches if each is not longest]
+        return SampleShares(self.samples, self._waits, rest, self._max_pause) if rest else self
 
 
 def _places(stack: ThreadStack) -> list[StackFrame]:
@@ -78,12 +88,11 @@ def _stretches(samples: StackSamples, waits: Sequence[bool]) -> Stretches:
     return [list(each) for _, each in groupby(samples.order, waits.__getitem__)]
 
 
-def _without_pauses(stretches: Stretches, longest_pause: float) -> Stretches:
-    """Leave out up to two stretches that dwarf the rest. `longest_pause` is a share of the time."""
+def _without_pauses(stretches: Stretches, max_pause: float) -> Stretches:
+    """Leave out up to two stretches that dwarf the rest."""
     lengths = sorted(map(len, stretches))
     usual = 3 * lengths[-3] if len(lengths) >= 2 * _MIN_WAITS else math.inf
-    limit = longest_pause * sum(lengths)
-    return [each for each in stretches if not usual < len(each) <= limit]
+    return [each for each in stretches if not usual < len(each) <= max_pause]
 
 
 def shares(records: Sequence[RankRecord]) -> dict[int, SampleShares]:
@@ -93,11 +102,12 @@ def shares(records: Sequence[RankRecord]) -> dict[int, SampleShares]:
     # A pause stops every rank. A late rank seldom waits, so it too has long stretches of work, but
     # the others take their steps meanwhile.
     longest = [max(map(len, stretches[rank])) / len(sampled[rank].order) for rank in sampled]
-    longest_pause = _PAUSE_RATIO * median_low(longest or [1.0])
-    return {
-        rank: SampleShares(samples, waits[rank], _without_pauses(stretches[rank], longest_pause))
-        for rank, samples in sampled.items()
-    }
+    pause_share, found = _PAUSE_RATIO * median_low(longest or [1.0]), {}
+    for rank, samples in sampled.items():
+        max_pause = pause_share * len(samples.order)
+        steady = _without_pauses(stretches[rank], max_pause)
+        found[rank] = SampleShares(samples, waits[rank], steady, max_pause)
+    return found
 
 
 class PlaceShares:
@@ -107,9 +117,9 @@ class PlaceShares:
         self._ranks = ranks
         self._typical: dict[StackFrame, float] = {}
 
-    def oddest(self, rank: int) -> tuple[StackFrame, float, float] | None:
+    def oddest(self, rank: SampleShares) -> tuple[StackFrame, float, float] | None:
         """The line at which a rank most exceeds the typical one, with the shares of both."""
-        places = [(place, own, self._at(place)) for place, own in self._ranks[rank].at.items()]
+        places = [(place, own, self._at(place)) for place, own in rank.at.items()]
         return max(places, key=lambda each: each[1] - 2 * each[2], default=None)
 
     def _at(self, place: StackFrame) -> float:
@@ -169,13 +179,19 @@ def result(records: Sequence[RankRecord], missing: Sequence[int]) -> StragglerRe
 def _late(ranks: Mapping[int, SampleShares]) -> dict[int, float]:
     """The late ranks, with the share of the time by which each is late."""
     typical, places = median_low(1 - each.waiting for each in ranks.values()), PlaceShares(ranks)
-    late = {}
-    for rank, each in ranks.items():
-        _, there, others = places.oddest(rank) or (None, 0.0, 0.0)
+
+    def delay(each: SampleShares) -> float:
+        _, there, others = places.oddest(each) or (None, 0.0, 0.0)
         working = 1 - each.waiting
-        alone = _is_clear(there, others, each.count) and others < there / 4
         if _is_clear(working, typical, each.count):
-            late[rank] = working - typical
-        elif alone and working > typical - RANK_SHARE / 2:
-            late[rank] = there - others
+            return working - typical
+        alone = _is_clear(there, others, each.count) and others < there / 4
+        return there - others if alone and working > typical - RANK_SHARE / 2 else 0.0
+
+    # A start-up that is long on all ranks may pass for a pause on only some of them.
+    late = {
+        rank: share
+        for rank, each in ranks.items()
+        if (share := delay(each)) and delay(each.without_longest_work())
+    }
     return {rank: share for rank, share in late.items() if share >= max(late.values()) / 2}

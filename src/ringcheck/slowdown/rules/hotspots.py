@@ -30,7 +30,7 @@ def in_samples(late: RankRecord, peers: Sequence[RankRecord], share: float) -> H
     if late.rank not in ranks or len(ranks) < 2:
         return None
     own, others = ranks[late.rank], [each for rank, each in ranks.items() if rank != late.rank]
-    place, there, elsewhere = PlaceShares(ranks).oddest(late.rank) or (None, 0.0, 0.0)
+    place, there, elsewhere = PlaceShares(ranks).oddest(own) or (None, 0.0, 0.0)
     line = ""
     if place and there - elsewhere >= _EXPLAINS * share:
         line = (

@@ -15,9 +15,10 @@ from ringcheck.slowdown.rules.calls import Flags, Indices, Times
 from ringcheck.slowdown.rules.history import runs
 from ringcheck.slowdown.rules.waits import StepWaits
 
-#: The least share of a step that each pattern must cost to be reported. The first stage of an
-#: evenly split pipeline can seem 10% heavy.
-RANK_SHARE, STAGE_SHARE, ROTATING_SHARE = 0.05, 0.12, 0.10
+#: The least share of a step that each pattern must cost to be reported.
+RANK_SHARE, STAGE_SHARE, ROTATING_SHARE = 0.05, 0.06, 0.10
+#: The first stage also takes in the data, and so has been 10% heavy in an even split.
+_FIRST_STAGE_SHARE = 0.12
 #: Members leave a long collective up to this far apart, and in the same order each time.
 _LEAVING = 8e3
 
@@ -37,6 +38,7 @@ class LostTime:
     #: The ranks of the heaviest stages, and what an even split would win.
     heavy: Indices
     to_stage: float
+    is_too_heavy: bool
     to_rotation: float
 
 
@@ -52,15 +54,13 @@ def lost_time(waits: StepWaits, rank_share: float = RANK_SHARE) -> LostTime:
         against[rows] = work[rows] - work[typical]
         load[rows] = work[typical].mean()
     steady = against.mean(axis=1)
-    moving = waits.moving[np.isfinite(waits.moving)]
-    leaving = min(_LEAVING, float(np.median(moving)) / 3) if moving.size else 0.0
-    least = max(rank_share * waits.step, leaving)
+    least = max(rank_share * waits.step, _leaving(waits, steady))
     no_accident = _consistent(against) | _recurrent(delays, pace)
     for rows in stages:
         no_accident[rows] |= _always_last(delays[rows], least)
     late = (steady >= least) & no_accident
     for rows in (rows for rows in stages if len(rows) == 2):
-        late[rows] &= not _take_turns(work[rows[0]] - work[rows[1]])
+        late[rows] &= not _take_turns(work[rows[0]] - work[rows[1]], least)
     late &= steady >= steady[late].max(initial=0) / 2
     mended = np.where(late[:, None], np.minimum(delays, 0), _net(delays) if late.any() else delays)
     # A late rank of a light stage first uses up the time that it would have waited anyway.
@@ -71,9 +71,30 @@ def lost_time(waits: StepWaits, rank_share: float = RANK_SHARE) -> LostTime:
     # Small offsets are the job's habit. A large one that may be chance counts as rotation.
     habit = np.where(late, 0, np.minimum(steady, np.where(_consistent(against), np.inf, least)))
     unsteady = (mended - habit[:, None] - slack).max(axis=0).mean()
-    return LostTime(
-        delays, steady, excess, np.flatnonzero(late), to_ranks, heavy, excess.max(), unsteady
+    too_heavy = bool(
+        (excess >= np.where(stage, STAGE_SHARE, _FIRST_STAGE_SHARE) * waits.step).any()
     )
+    return LostTime(
+        delays=delays,
+        steady=steady,
+        stage_excess=excess,
+        late=np.flatnonzero(late),
+        to_ranks=to_ranks,
+        heavy=heavy,
+        to_stage=excess.max(),
+        is_too_heavy=too_heavy,
+        to_rotation=unsteady,
+    )
+
+
+def _leaving(waits: StepWaits, steady: Times) -> float:
+    """How late a rank may be only because the members of a long collective leave it in turn.
+
+    Where the turns are long, as on a shared GPU, some ranks are about as early.
+    """
+    moving = waits.moving[np.isfinite(waits.moving)]
+    apart = max(_LEAVING, -2 * float(np.quantile(steady, 0.1)))
+    return min(apart, float(np.median(moving)) / 3) if moving.size else 0.0
 
 
 def _net(delays: Times) -> Times:
@@ -107,9 +128,9 @@ def _always_last(delays: Times, least: float) -> Flags:
     return last if (steps - 1) * math.log(ranks) >= math.log(1000) else np.zeros(ranks, bool)
 
 
-def _take_turns(lead: Times) -> bool:
+def _take_turns(lead: Times, least: float) -> bool:
     """Whether each of two ranks is as late at times, in a split that a coin might give."""
-    large = lead[np.abs(lead) >= 0.7 * np.median(np.abs(lead))]
+    large = lead[np.abs(lead) >= max(least, 0.7 * float(np.median(np.abs(lead))))]
     fewer = int(min((large > 0).sum(), (large < 0).sum()))
     if not fewer or len(large) > 60:
         return False

@@ -22,6 +22,8 @@ from ringcheck.slowdown.rules.clocks import POLL
 #: Elements. Smaller collectives carry metrics, which need not be reduced in every step.
 LARGE = 1024
 _MAX_MARKERS_A_STEP = 512
+#: The latest that are searched for a period, which takes quadratic time.
+_MAX_TRANSFERS = 12_000
 #: A gap parts two steps if it exceeds the others by this share of a step. Logging takes less.
 _LONG_GAP = 0.15
 
@@ -116,7 +118,7 @@ def _markers_a_schedule(job: JobCalls, row: int, markers: Indices) -> int:
     """A pipeline's sends and receives repeat exactly, once it has started. 0 if they do not."""
     span = job.spans[row]
     transfers = np.flatnonzero(job.is_transfer[span])
-    kinds = np.asarray(job.logs[row].kind)[transfers[len(transfers) // 4 :]]
+    kinds = np.asarray(job.logs[row].kind)[transfers[len(transfers) // 4 :][-_MAX_TRANSFERS:]]
     for period in range(1, len(kinds) // 3 + 1):
         if np.array_equal(kinds[period:], kinds[:-period]):
             places = np.searchsorted(transfers, markers - span.start)

@@ -94,11 +94,12 @@ def test_a_large_but_unsteady_delay_in_a_short_record_is_not_balanced():
 def test_a_rank_that_is_last_in_every_step_is_named_however_uneven_its_delay():
     delays = (0.01, 0.01, 0.01, 0.012, 0.04, 0.01, 0.035, 0.01, 0.03, 0.01)
 
-    def found(**options):
-        return named(verdict(steps=10, delay=lambda r, step: delays[step] * (r == 1), **options))
+    def found(steps=10, **options):
+        return named(verdict(steps=steps, delay=lambda r, step: delays[step] * (r == 1), **options))
 
     assert found() == ("rank", (1,))
     assert found(ranks=2) == ("unknown", None)  # A coin might have chosen it.
+    assert found(ranks=64, steps=6) == ("unknown", None)
 
 
 def test_a_checkpoint_is_left_out_among_frequent_pauses():

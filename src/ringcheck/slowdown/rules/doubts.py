@@ -94,7 +94,8 @@ def check_one_job(job: JobCalls, waits: StepWaits) -> None:
 
 def _check_one_rank(job: JobCalls, lost: LostTime, pattern: Pattern, step: float) -> None:
     """One rank's delays that are too few to accuse it neither rotate nor leave the job balanced."""
-    totals = lost.delays.clip(0).sum(axis=1)
+    # Only each step's last rank counts, or the noise of many ranks would outweigh it.
+    totals = np.bincount(lost.delays.argmax(axis=0), lost.delays.max(axis=0))
     row = int(totals.argmax())
     alone = pattern is Pattern.ROTATING and totals[row] >= 0.9 * totals.sum()
     large = pattern is Pattern.BALANCED and job.timed and lost.steady[row] >= 2 * RANK_SHARE * step

@@ -19,8 +19,10 @@ from ringcheck.slowdown.rules.waits import StepWaits
 RANK_SHARE, STAGE_SHARE, ROTATING_SHARE = 0.05, 0.06, 0.10
 #: The first stage also takes in the data, and so has been 10% heavy in an even split.
 _FIRST_STAGE_SHARE = 0.12
-#: Members leave a long collective up to this far apart, and in the same order each time.
+#: Members leave a long collective in the same order each time, and often this far apart.
 _LEAVING = 8e3
+#: Fewer late steps in a row may be one passing disturbance.
+_BURST = 5
 
 
 @dataclass(frozen=True)
@@ -125,7 +127,8 @@ def _always_last(delays: Times, least: float) -> Flags:
     """A sign test among a stage's ranks, for a few steps that are too uneven for a t-test."""
     ranks, steps = delays.shape
     last: Flags = ((delays >= least) & (delays == delays.max(axis=0))).all(axis=1)
-    return last if (steps - 1) * math.log(ranks) >= math.log(1000) else np.zeros(ranks, bool)
+    unlikely = (steps - 1) * math.log(ranks) >= math.log(1000)
+    return last if unlikely and steps >= _BURST else np.zeros(ranks, bool)
 
 
 def _take_turns(lead: Times, least: float) -> bool:

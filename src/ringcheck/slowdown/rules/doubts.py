@@ -55,9 +55,11 @@ def check(
     if job.timed:
         return
     step = waits.step
-    rotation = lost.to_rotation - _hidden_by_backlog(job, waits, ())
-    shown = pattern is Pattern.ROTATING and rotation >= ROTATING_SHARE * step
-    if pattern is not Pattern.RANK and not shown and (ahead := _run_ahead(job, waits)):
+    shows_anyway = pattern is Pattern.RANK or (
+        pattern is Pattern.ROTATING
+        and lost.to_rotation - _hidden_by_backlog(job, waits, ()) >= ROTATING_SHARE * step
+    )
+    if not shows_anyway and (ahead := _run_ahead(job, waits)):
         why = f"The CPUs run {wording.duration(ahead)} ahead of the GPUs, which hides who is late."
         raise NoAnswerError(why, advice.ENABLE_TIMING)
     if pattern is Pattern.NETWORK and job.backend == "nccl":

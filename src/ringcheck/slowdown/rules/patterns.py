@@ -126,9 +126,10 @@ def _consistent(against: Times) -> Flags:
 def _always_last(delays: Times, least: float) -> Flags:
     """A sign test among a stage's ranks, for a few steps that are too uneven for a t-test."""
     ranks, steps = delays.shape
+    if steps < _BURST or (steps - 1) * math.log(ranks) < math.log(1000):
+        return np.zeros(ranks, bool)
     last: Flags = ((delays >= least) & (delays == delays.max(axis=0))).all(axis=1)
-    unlikely = (steps - 1) * math.log(ranks) >= math.log(1000)
-    return last if unlikely and steps >= _BURST else np.zeros(ranks, bool)
+    return last
 
 
 def _take_turns(lead: Times, least: float) -> bool:
